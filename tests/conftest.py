@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,10 +6,12 @@ import hypothesis
 import jax
 import matplotlib
 import pytest
+import threadpoolctl
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_traceback_in_locations_limit", 0)  # pytest's deep stacks slow compiling
 matplotlib.use("Agg")
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
@@ -26,6 +29,14 @@ def shared_compilations(tmp_path_factory):
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def frugal_runtime():
+    """JAX's caches hold millions of live objects, and idle BLAS threads spin on the other core."""
+    gc.freeze()
+    gc.set_threshold(200_000, 50, 50)
+    threadpoolctl.threadpool_limits(1, "blas")
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import lmdpjax as lm
 
 WALLS = {"reflect": "reflexive walls", "absorb": "absorptive walls"}
 STEPS = 200_000
-RECORDS = 101  # in every run, since another number would compile the learner again
+RECORDS = 101
 GREEDY_HALF_LIFE, PASSIVE_HALF_LIFE = 1e4, 3e4
 
 

@@ -62,9 +62,13 @@ class _Draws(NamedTuple):
     uniforms: Array
 
 
-def start(learner: Learner, setup: Setup, key: Array, schedule: Schedule) -> Run:
-    """A run before its first step."""
-    seeds = jax.random.bits(key, (5,), np.uint32)
+def seeds_of(key: Array) -> Array:
+    """(5,) random words: two for a run's steps, one for its first state, two for its memory."""
+    return jax.random.bits(key, (5,), np.uint32)
+
+
+def start(learner: Learner, setup: Setup, seeds: Array, schedule: Schedule) -> Run:
+    """A run before its first step, from what `seeds_of` gives."""
     memory = learner.init(setup.known, jax.random.wrap_key_data(seeds[3:], impl="threefry2x32"))
     state = setup.environment.starts.draw(seeds[2])
     run = Run(

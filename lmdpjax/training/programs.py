@@ -15,19 +15,18 @@ from lmdpjax.training.schedules import Schedule, half_life_schedule
 from lmdpjax.training.task import Setup
 
 
+# Apart from `start`, so that all learners and problems share them.
+@functools.partial(jax.jit, compiler_options=QUICK_OPTIONS)
+def seeds_of_numbers(numbers: Array) -> Array:
+    return jax.vmap(lambda number: loop.seeds_of(jax.random.key(number)))(numbers)
+
+
+seeds_of_key = jax.jit(loop.seeds_of, compiler_options=QUICK_OPTIONS)
+
+
 @functools.partial(jax.jit, static_argnums=0, compiler_options=QUICK_OPTIONS)
 def start(learner: Learner, setup: Setup, seeds: Array, schedules: Schedule) -> Run:
-    def one(seed: Array, schedule: Schedule) -> Run:
-        return loop.start(learner, setup, jax.random.key(seed), schedule)
-
-    return jax.vmap(one)(seeds, schedules)
-
-
-def _one_run(learner: Learner, setup: Setup, key: Array, schedule: Schedule) -> Run:
-    return jax.tree.map(lambda leaf: jnp.stack([leaf]), loop.start(learner, setup, key, schedule))
-
-
-start_one = jax.jit(_one_run, static_argnums=0, compiler_options=QUICK_OPTIONS)
+    return jax.vmap(functools.partial(loop.start, learner, setup))(seeds, schedules)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=LOOP_OPTIONS)
@@ -72,5 +71,6 @@ def values(learner: Learner, setup: Setup, runs: Run) -> Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 def whole_run(learner: Learner, setup: Setup, key: Array, stops: Array) -> tuple[Run, dict]:
-    runs = _one_run(learner, setup, key, half_life_schedule())
+    run = loop.start(learner, setup, loop.seeds_of(key), half_life_schedule())
+    runs = jax.tree.map(lambda leaf: jnp.stack([leaf]), run)
     return loop.advance(learner, setup, runs, stops, stops, lanes=True)

@@ -27,6 +27,8 @@ from lmdpjax.training.task import Setup, Task
 
 # Of the leaves of a run, and of its draws. Runs saved under another version cannot go on.
 STATE_VERSION = 1
+# A CPU loop has room for a multiple of this many scores, so that most values of `record` share it.
+STOPS_ROOM = 128
 
 
 class Runner:
@@ -40,6 +42,7 @@ class Runner:
         self._unpadded = task.with_capacity(task.problem.size)
         self.task = task if learner.paddable and not scores.custom else self._unpadded
         self.learner, self.stops = learner, np.asarray(stops, np.int32)
+        self._padded_stops = np.pad(self.stops, (0, -self.stops.size % STOPS_ROOM), "edge")
         self.setup = self.task.setup(learner, scores)
         self.policy_loss = PolicyLoss(task) if "policy_loss" in scores.names else None
         self.score_names = loop.score_names(self.setup)
@@ -88,18 +91,17 @@ class Runner:
             check_half_life(rate, half_life, self.schedule_span(0)[1])
         schedules = half_life_schedule(rounded(rate), rounded(half_life))
         setup = self._on(for_loops(device), plain=self._plain is not None)
-        return programs.start(self.learner, setup, rounded(seed), schedules)
+        seeds = programs.seeds_of_numbers(jax.device_put(rounded(seed), for_loops(device)))
+        return programs.start(self.learner, setup, seeds, schedules)
 
     def start_one(self, key: Array, schedule: Schedule, memory: Any, device: jax.Device) -> Run:
         """A stack of one run, which begins with `memory` unless that is None."""
         setup = self._on(for_loops(device), plain=self._plain is not None and memory is None)
-        key, schedule = jax.device_put((key, schedule), for_loops(device))
-        runs = programs.start_one(self.learner, setup, key, schedule)
+        seeds = programs.seeds_of_key(jax.device_put(key, for_loops(device)))
+        runs = programs.start(self.learner, setup, *_stack_of_one((seeds, schedule)))
         if memory is None:
             return runs
-        stacked = jax.tree.map(lambda leaf: leaf[None], _on_host(memory))
-        stacked = jax.tree.map(_typed_like, self._shapes(self.setup).memory, stacked)
-        return self._place(runs._replace(memory=stacked), device)
+        return self._place(runs._replace(memory=_stack_of_one(memory)), device)
 
     def advance(
         self, runs: Run, count: int, now: int, until: int, device: jax.Device, together: int
@@ -203,7 +205,8 @@ class Runner:
         if not np.asarray(in_range):
             runs = jax.device_put(runs._replace(memory=wide.widened(runs.memory)), place)
             later, scores, _ = programs.advance_groups(*self.arguments(runs, *rest))
-        return later, {name: np.asarray(scores[name]) for name in loop.score_names(self.setup)}
+        names = loop.score_names(self.setup)
+        return later, {name: np.asarray(scores[name])[:, : self.stops.size] for name in names}
 
     def arguments(
         self, runs: Run, count: int, now: int, until: int, place: jax.Device, together: int
@@ -211,7 +214,8 @@ class Runner:
         """Those of `advance_groups`, for runs that are on the device `place`."""
         setup, span = self._on(place, wide.is_narrowed(runs)), np.array([now, until], np.int32)
         lanes = place.platform == "cpu"
-        return self.learner, lanes, together, setup, runs, self.stops, span, np.int32(count)
+        stops = self._padded_stops if lanes else self.stops
+        return self.learner, lanes, together, setup, runs, stops, span, np.int32(count)
 
     def _suits_plain_floats(self) -> bool:
         """Whether z is likely to stay in their range, since leaving it means compiling again."""
@@ -246,7 +250,7 @@ class Runner:
         """A stack of one run, as shapes and types."""
         one = np.ones(1, float_type())
         return programs.start.eval_shape(
-            self.learner, setup, np.ones(1, np.int32), half_life_schedule(one, one)
+            self.learner, setup, np.ones((1, 5), np.uint32), half_life_schedule(one, one)
         )
 
     @functools.cached_property
@@ -267,6 +271,10 @@ def _is_key(leaf: Any) -> bool:
 
 def _on_host(tree: Any) -> Any:
     return jax.tree.map(np.asarray, _keys_as_data(tree))
+
+
+def _stack_of_one(tree: Any) -> Any:
+    return jax.tree.map(lambda like, leaf: _typed_like(like, leaf[None]), tree, _on_host(tree))
 
 
 def _keys_as_data(tree: Any) -> Any:

@@ -38,7 +38,7 @@ def traced_run(
         return runs, scores | {"policy_loss": runner.policy_loss.traced(value)}
 
     def whole() -> tuple[Any, Array, dict[str, Array], Array]:
-        run = loop.start(learner, setup, key, schedule)
+        run = loop.start(learner, setup, loop.seeds_of(key), schedule)
         run = run if memory is None else run._replace(memory=memory)
         runs, edges = (
             jax.tree.map(lambda leaf: jnp.stack([leaf]), run),
