@@ -102,11 +102,8 @@ def refine(system: System, operator: Operator, value: AnyArray, most_sweeps: Any
         right = rows.sum(excess(gain, system.log_passive, xp))
 
         def sweep() -> _Round:
-            def once(pair: tuple) -> tuple:
-                swept = scaled.sweep(pair[0], right)
-                return xp.clip(swept, LEAST_SCALED - 1, LARGEST_CORRECTION), pair[0]
-
-            new, old = backend.repeat(SWEEPS_A_ROUND, once, (0 * right, 0 * right))
+            limits = LEAST_SCALED - 1, LARGEST_CORRECTION
+            new, old = scaled.sweeps(SWEEPS_A_ROUND, 0 * right, right, limits)
             rough = (xp.abs(new - old) > last.settled * (1 + old)) | (new == LARGEST_CORRECTION)
             moved = _Round(base, new, right, last.sweeps + SWEEPS_A_ROUND, *last[4:])
             unbounded = _holds_its_weight(scaled, has_reward & unknown & (new > SETTLED_CHANGE))

@@ -79,7 +79,7 @@ def solve_checked(
 
         def swept() -> tuple[Attempt, AnyArray]:
             return moved_to(
-                backend.repeat(steps, lambda x: operator.sweep(x, right), last.solution)
+                operator.sweeps(steps, last.solution, right)[0]
             )
 
         patience = xp.where(left < 1e-3, last.patience, 2 * last.patience)

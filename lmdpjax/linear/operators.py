@@ -23,6 +23,7 @@ from lmdpjax.linear.segments import DeviceSegments, Reductions, Segments, take
 from lmdpjax.linear.threads import ThreadedMatrix
 
 Linear = Callable[[AnyArray], AnyArray]
+Limits = tuple[float, float]
 
 
 class Backend(NamedTuple):
@@ -96,6 +97,17 @@ class Operator:
 
     def sweep(self, vector: AnyArray, right: AnyArray) -> AnyArray:
         return right + self.times(vector)
+
+    def sweeps(
+        self, count: AnyArray, vector: AnyArray, right: AnyArray, limits: Limits | None = None
+    ) -> tuple[AnyArray, AnyArray]:
+        """The vector after `count` sweeps, each clipped to any `limits`; and the one before."""
+
+        def once(pair: tuple) -> tuple:
+            swept = self.sweep(pair[0], right)
+            return swept if limits is None else swept.clip(*limits), pair[0]
+
+        return self.backend.repeat(count, once, (vector, vector))
 
 
 @dataclasses.dataclass(frozen=True)

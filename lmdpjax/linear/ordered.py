@@ -24,7 +24,7 @@ from lmdpjax.arrays import to_host
 from lmdpjax.kernels.devices import host_cpu
 from lmdpjax.kernels.fusion import fused
 from lmdpjax.linear.iterative import refine
-from lmdpjax.linear.operators import DEVICE, HOST, Backend, HostOperator, Operator
+from lmdpjax.linear.operators import DEVICE, HOST, Backend, HostOperator, Limits, Operator
 from lmdpjax.linear.potential import Bounded
 from lmdpjax.linear.system import Result, System
 
@@ -49,9 +49,7 @@ class _Ordered(Operator):
         return vector + self.precondition(right - vector + self.times(vector))
 
 
-@jax.jit
-def _sweep(edges: _Ordered, vector: Array, right: Array) -> Array:
-    return edges.sweep(vector, right)
+_sweeps = jax.jit(_Ordered.sweeps)
 
 
 @jax.jit
@@ -79,9 +77,12 @@ class _Small(HostOperator):
 
         return HOST._replace(bicgstab=bicgstab)
 
-    def sweep(self, vector: np.ndarray, right: np.ndarray) -> np.ndarray:
-        swept = _sweep(self._ordered, self._padded(vector), self._padded(right))
-        return np.asarray(swept)[: vector.size]
+    def sweeps(
+        self, count: int, vector: np.ndarray, right: np.ndarray, limits: Limits | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        padded = self._padded(vector), self._padded(right)
+        new, old = _sweeps(self._ordered, np.int32(count), *padded, limits or (-np.inf, np.inf))
+        return np.asarray(new)[: vector.size], np.asarray(old)[: vector.size]
 
     @property
     def _states(self) -> int:
