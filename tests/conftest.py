@@ -23,20 +23,12 @@ IN_CACHE_KEYS = jax.make_user_context()
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shared_compilations(tmp_path_factory):
-    """The workers of one run compile each program once between them."""
-    folder = tmp_path_factory.getbasetemp()
-    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
-    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-@pytest.fixture(scope="session", autouse=True)
 def frugal_runtime():
     """JAX's caches hold millions of live objects, and idle BLAS threads spin on the other core."""
-    gc.freeze()
     gc.set_threshold(200_000, 50, 50)
     threadpoolctl.threadpool_limits(1, "blas")
+    yield
+    gc.freeze()  # or pytest would walk them all several times on its way out
 
 
 @pytest.fixture(autouse=True)

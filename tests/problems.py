@@ -1,10 +1,14 @@
 """Small problems, and answers to them that owe nothing to the library."""
 
+import functools
+
 import mpmath
 import numpy as np
 from scipy import sparse
 
 import lmdpjax as lm
+
+NO_NOISE = 1e-30  # lost in rounding, and shares its compiled loop with real noise
 
 
 def chain_matrix(n):
@@ -18,6 +22,7 @@ def chain(n, cost):
     return lm.LMDP.from_matrix(chain_matrix(n), np.r_[0, np.full(n, cost)], terminal=[0])
 
 
+@functools.cache
 def chain_value(n, cost):
     """z(i) = cosh(θ (n + ½ − i)) / cosh(θ (n + ½)), where cosh θ = exp(cost)."""
     with mpmath.workdps(60):

@@ -92,7 +92,7 @@ def test_overwriting_removes_only_our_own_outdated_figures(cli):
 
 
 def test_plot_keeps_an_edited_table_unless_told_to_overwrite(cli):
-    shutil.copytree(SAVED / "finished64", "old")
+    shutil.copytree(SAVED / "finished32", "old")
     cli("plot", "old")
     Path("old/summary.csv").write_text("edited")
     assert "Kept, as you may have edited them: summary.csv" in cli("plot", "old")

@@ -78,9 +78,7 @@ def solve_checked(
         tried, left = moved_to(last.solution + scale * change)
 
         def swept() -> tuple[Attempt, AnyArray]:
-            return moved_to(
-                operator.sweeps(steps, last.solution, right)[0]
-            )
+            return moved_to(operator.sweeps(steps, last.solution, right)[0])
 
         patience = xp.where(left < 1e-3, last.patience, 2 * last.patience)
         new, left = backend.cond(left < 0.5, lambda: (tried, left), swept)

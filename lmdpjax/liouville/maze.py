@@ -68,7 +68,9 @@ class Maze(Outcome):
     def __getitem__(self, index: int | slice | tuple[int | slice, ...]) -> Maze:
         """Part of a batch."""
         np.empty(self.status.shape)[index]  # JAX would clip an index that is out of range
-        return jax.tree.map(lambda leaf: leaf[index], self)
+        if is_traced(self):
+            return jax.tree.map(lambda leaf: leaf[index], self)
+        return jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf)[index], self))
 
     def __repr__(self) -> str:
         return f"Maze(densities of shape {getattr(self.log_direct, 'shape', None)})"

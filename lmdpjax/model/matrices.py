@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from lmdpjax import checks
+from lmdpjax.arrays import is_traced, rounded
 from lmdpjax.model import validation
 
 type Matrix = ArrayLike | sparse.sparray | jax_sparse.BCOO | jax_sparse.BCSR
@@ -50,10 +51,18 @@ def to_matrix(
     if not form:
         if size > MAX_DENSE_STATES:
             raise ValueError(f"{size:,} states are too many for a dense matrix: pass sparse=True")
-        entries = jnp.asarray(per_edge)
-        return jnp.zeros((size, size), entries.dtype).at[source, target].add(entries)
+        return _dense(source, target, per_edge, size)
     places = np.asarray(source), np.asarray(target)
     matrix = sparse.csr_array((np.asarray(per_edge), places), (size, size))
     if form is True:
         return matrix
     return (jax_sparse.BCOO if form == "bcoo" else jax_sparse.BCSR).from_scipy_sparse(matrix)
+
+
+def _dense(source: jax.Array, target: jax.Array, per_edge: ArrayLike, size: int) -> jax.Array:
+    if is_traced(source, target, per_edge):
+        entries = jnp.asarray(per_edge)
+        return jnp.zeros((size, size), entries.dtype).at[source, target].add(entries)
+    dense = np.zeros((size, size), rounded(per_edge).dtype)
+    np.add.at(dense, (np.asarray(source), np.asarray(target)), rounded(per_edge))
+    return jax.device_put(dense)

@@ -10,7 +10,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from lmdpjax import checks
-from lmdpjax.arrays import is_traced
+from lmdpjax.arrays import float_type, is_traced
 from lmdpjax.maps.grid import ByContent, Grid, unmasked
 from lmdpjax.model.problem import LMDP
 from lmdpjax.model.validation import check_shape, state_indices
@@ -102,8 +102,11 @@ class World:
     def to_grid(self, per_state: ArrayLike) -> Array:
         """(..., n) values as (..., rows, cols), from the states at rest. Walls are NaN."""
         check_shape("per_state", np.shape(per_state)[-1:], (self.problem.size,), scalar=False)
-        picked = jnp.asarray(unmasked("per_state", per_state), float)[..., self.states]
-        return jnp.where(jnp.broadcast_to(self.grid.free, picked.shape), picked, jnp.nan)
+        xp = jnp if is_traced(per_state) else np
+        picked = xp.asarray(unmasked("per_state", per_state), float_type())[..., self.states]
+        return jax.device_put(
+            xp.where(xp.broadcast_to(self.grid.free, picked.shape), picked, np.nan)
+        )
 
     def from_grid(self, per_cell: ArrayLike) -> Array:
         """(..., rows, cols) values as (..., n): each state gets the value of its cell."""

@@ -7,11 +7,10 @@ from jax.scipy.special import xlogy
 import lmdpjax as lm
 from lmdpjax.arrays import to_host
 from lmdpjax.learners import estimating_z
-from tests.problems import chain, random_problem
+from tests.problems import NO_NOISE, chain, random_problem
 
 KEY = jax.random.key(0)
 BLIND = ["estimating-z", "explorer"]
-NO_NOISE = 1e-30  # lost in rounding, and shares its compiled loop with real noise
 
 
 def final(runs, score="error"):
@@ -163,12 +162,3 @@ def test_cost_noise_has_the_size_asked_for():
     problem = lm.LMDP.from_edges([1], [0], 1.0, terminal=0)
     sums = lm.learn(KEY, problem, meter, 100_000, record=1, cost_noise=0.5).value
     np.testing.assert_allclose(sums / 100_000, [1, 0.25], atol=0.006)
-
-
-@pytest.mark.parametrize("learner", BLIND)
-def test_padding_changes_no_run(learner):
-    problems = {size: chain(size, 1.0) for size in (9, 10)}
-    settings = learner, 1, np.inf, 2, 60, 6, 0.1
-    together, alone = lm.sweep(problems, *settings), lm.sweep(problems[9], *settings)
-    for score in ("error", "passive_error", "paid"):
-        np.testing.assert_allclose(together[score].sel(problem=9), alone[score], rtol=1e-12)

@@ -54,6 +54,7 @@ def test_rates_by_visit_count_follow_each_state_s_own_visits(learner):
     np.testing.assert_allclose(learned.value[1:], expected, rtol=1e-11)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("controlled", [True, False])
 def test_passive_z_learns_a_simulator_s_problem_and_not_the_one_given(controlled):
     truth = to_host(random_problem(4, temperature=0.5))

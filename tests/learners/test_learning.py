@@ -7,7 +7,7 @@ import pytest
 import lmdpjax as lm
 from lmdpjax.arrays import to_host
 from lmdpjax.mdp.circular import shifted_action_costs
-from tests.problems import chain, chain_value, random_problem, star
+from tests.problems import NO_NOISE, chain, chain_value, random_problem, star
 
 KEY = jax.random.key(0)
 STEPS = [10_000, 50_000, 200_000, 1_000_000]
@@ -27,7 +27,8 @@ def test_curves_on_the_built_in_world(learner, half_life):
     for walls, expected in zip(("reflect", "absorb"), CURVES[learner, half_life], strict=True):
         steps = STEPS[: len(expected)]
         problem = lm.worlds.burdelis(walls).problem
-        runs = lm.sweep(problem, learner, 1, half_life, 32, steps[-1], steps)
+        noise = NO_NOISE if learner == "estimating-z" else 0  # as in test_blind.py
+        runs = lm.sweep(problem, learner, 1, half_life, 32, steps[-1], steps, noise)
         np.testing.assert_allclose(
             100 * runs["error"].median("seed").squeeze(), expected, rtol=0.12
         )
@@ -78,12 +79,18 @@ def test_a_policy_that_leaves_out_an_edge_is_refused():
 
 
 @pytest.mark.parametrize(
-    "learner", ["passive-z", "greedy-z", "q-learning", "estimating-z", "explorer"]
+    ("learner", "steps"),
+    [
+        ("passive-z", 400_000),
+        ("greedy-z", 20_000),
+        ("q-learning", 400_000),
+        ("estimating-z", 20_000),
+        ("explorer", 20_000),
+    ],
 )
-@pytest.mark.optimised
-def test_learners_on_a_graph_with_a_hub(learner):
+def test_learners_on_a_graph_with_a_hub(learner, steps):
     schedule = lm.learners.half_life_schedule(1.0, 3000)
-    assert lm.learn(KEY, star(20), learner, 400_000, schedule, record=1).error[0] < 0.06
+    assert lm.learn(KEY, star(20), learner, steps, schedule, record=1).error[0] < 0.06
 
 
 def test_memory_follows_the_edges_around_a_huge_hub():

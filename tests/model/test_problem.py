@@ -21,8 +21,8 @@ COST = [0, 1, 2]
         sparse.csr_matrix,
         sparse.coo_array,
         sparse.lil_array,
-        lambda dense: jax_sparse.BCOO.fromdense(jnp.asarray(dense), nse=12),
-        lambda dense: jax_sparse.BCSR.fromdense(jnp.asarray(dense)),
+        jax.jit(lambda dense: jax_sparse.BCOO.fromdense(dense, nse=12)),
+        lambda dense: jax_sparse.BCSR.from_scipy_sparse(sparse.csr_array(dense)),
     ],
 )
 def test_every_kind_of_matrix_gives_the_same_problem_and_terminal_rows_are_ignored(convert):

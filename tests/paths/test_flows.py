@@ -134,7 +134,7 @@ def test_every_form_of_demand_means_the_same(bits):
     paid = np.asarray(lm.distances(problem, goals).expected_cost)
     table = np.outer(weights, origins) * np.exp(-0.3 * paid)
     expected = lm.flows(problem, goals, origins, goal_weights=weights, decay=0.3).edges
-    padded = jax_sparse.BCOO.fromdense(jnp.asarray(table), nse=50)
+    padded = jax.jit(lambda dense: jax_sparse.BCOO.fromdense(dense, nse=50))(table)
     found = [lm.flows(problem, goals, each) for each in (table, sparse.csc_array(table), padded)]
     for flow in [*found, jax.jit(lm.flows)(problem, goals, padded)]:
         assert flow.edges.dtype == f"float{bits}"

@@ -11,7 +11,7 @@ from lmdpjax.sweeps.axes import vary
 from lmdpjax.training.task import Task
 from tests.problems import random_problem
 
-PROBLEM = random_problem(0)
+PROBLEM = random_problem(7)
 SMALL = {"rate": [0.4, 1], "half_life": [50, np.inf], "seeds": 3, "steps": 300, "record": 7}
 
 

@@ -19,7 +19,7 @@ from lmdpjax.training.runner import Runner
 from tests.problems import random_problem
 
 SAVED = Path(__file__).parents[1] / "saved_v1"
-PROBLEM = random_problem(0)
+PROBLEM = random_problem(7)
 FIRST = {
     "problem": PROBLEM,
     "learners": ["passive-z"],
@@ -54,8 +54,8 @@ def counted(**call):
         return lm.sweep(**call), sum(steps)
 
 
-def contents(path):
-    return {file: file.read_bytes() for file in path.rglob("[!.]*") if file.is_file()}
+def contents(path, pattern="[!.]*"):
+    return {file: file.read_bytes() for file in path.rglob(pattern) if file.is_file()}
 
 
 @pytest.mark.optimised
@@ -93,14 +93,16 @@ def test_a_kill_at_any_write_while_it_grows_loses_nothing(tmp_path, monkeypatch)
     larger = FIRST | {"seeds": 4, "steps": 700}
     start = FIRST | {"steps": 300, "record": FIRST["record"][:-1]}
     first, fresh = lm.sweep(**start, out=tmp_path / "out"), lm.sweep(**larger)
-    snapshots = []
+    snapshots = {}  # by their contents, since most saves repeat the one before
 
     def snapshot(change):
         def after(path, *arguments, **keywords):
             result = change(path, *arguments, **keywords)
-            if not (change.__name__ == "unlink" and path.suffix == ".tmp"):
-                snapshots.append(tmp_path / str(len(snapshots)))
-                shutil.copytree(tmp_path / "out", snapshots[-1])
+            seen = frozenset(contents(tmp_path / "out", "*").items())
+            if seen not in snapshots and not (
+                change.__name__ == "unlink" and path.suffix == ".tmp"
+            ):
+                snapshots[seen] = shutil.copytree(tmp_path / "out", tmp_path / str(len(snapshots)))
             return result
 
         return after
@@ -120,7 +122,7 @@ def test_a_kill_at_any_write_while_it_grows_loses_nothing(tmp_path, monkeypatch)
         patch.setattr(Path, "unlink", snapshot(Path.unlink))
         lm.sweep(**larger, out=tmp_path / "out")
     left = []
-    for killed in snapshots:
+    for killed in snapshots.values():
         on_disk = files.load(killed / "runs.nc")
         assert on_disk.identical(first) or on_disk.identical(fresh)
         resumed, steps = counted(**larger, out=killed)

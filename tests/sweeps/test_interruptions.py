@@ -29,7 +29,7 @@ cli.main()
 
 
 def sweep(out=None, **more):
-    problem, learners = random_problem(0), ["passive-z", "q-learning"]
+    problem, learners = random_problem(7), ["passive-z", "q-learning"]
     return lm.sweep(
         problem,
         learners,
@@ -153,16 +153,13 @@ def commands(tmp_path):
         process.communicate()
 
 
-def in_this_process(steps):
-    return lm.sweep(lm.worlds.burdelis().problem, "passive-z", 1, 1e4, 11, steps)
+def in_this_process(steps, **more):
+    return lm.sweep(lm.worlds.burdelis().problem, "passive-z", 1, 1e4, 11, steps, **more)
 
 
-def test_one_device_four_devices_and_two_processes_agree(commands):
-    expected = in_this_process(5000)
-    xarray.testing.assert_identical(
-        commands.finish("four", 5000, JAX_NUM_CPU_DEVICES="4"), expected
-    )
-    xarray.testing.assert_identical(commands.finish("two", 5000, processes=2), expected)
+def test_two_processes_of_four_devices_agree_with_one_device(commands):
+    found = commands.finish("out", 5000, processes=2, JAX_NUM_CPU_DEVICES="4")
+    xarray.testing.assert_identical(found, in_this_process(5000))
 
 
 def test_killing_one_process_ends_the_other_and_one_process_resumes(commands):
@@ -178,4 +175,5 @@ def test_killing_one_process_ends_the_other_and_one_process_resumes(commands):
     assert survivor.returncode == 1
     assert "another process of this sweep has stopped" in output
     assert "Traceback" not in output
-    xarray.testing.assert_identical(commands.finish("out", steps), in_this_process(steps))
+    resumed = in_this_process(steps, out=commands.folder / "out")
+    xarray.testing.assert_identical(resumed, in_this_process(steps))

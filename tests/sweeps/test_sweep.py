@@ -11,9 +11,10 @@ import lmdpjax as lm
 from lmdpjax.sweeps import workers
 from lmdpjax.sweeps.placement import Placement
 from lmdpjax.training.runner import Runner
+from lmdpjax.training.task import Task, padded_alike
 from tests.problems import random_problem
 
-PROBLEM = random_problem(0)
+PROBLEM = random_problem(7)
 ALL = ["passive-z", "greedy-z", "q-learning", "estimating-z", "explorer"]
 
 
@@ -60,7 +61,17 @@ def test_the_accelerator_s_vmap_gives_the_same_runs_as_the_cpu_s_lanes(monkeypat
     xarray.testing.assert_allclose(lm.sweep(*call), on_cpu, rtol=1e-10)
 
 
-def test_new_rates_seeds_steps_and_settings_do_not_recompile():
+@pytest.mark.parametrize("learner", ["estimating-z", "explorer"])
+def test_padding_changes_no_run_of_a_blind_learner(learner):
+    problems = {"small": random_problem(0, 7), "large": PROBLEM}
+    assert [task.capacity for task in padded_alike([*map(Task, problems.values())])] == [8, 8]
+    settings = learner, 1, np.inf, 4, 60, 6, 0.1
+    together, alone = lm.sweep(problems, *settings), lm.sweep(problems["small"], *settings)
+    for score in ("error", "passive_error", "paid"):
+        np.testing.assert_allclose(together[score].sel(problem="small"), alone[score], rtol=1e-12)
+
+
+def test_new_rates_seeds_steps_records_and_settings_do_not_recompile():
     traces, inner = [], lm.learners.q_learning()
 
     def step(*arguments):
@@ -75,7 +86,7 @@ def test_new_rates_seeds_steps_and_settings_do_not_recompile():
 
     lm.sweep(PROBLEM, {"q": learner(0.1)}, 1, 10, 70, 100, 5)
     before = len(traces)
-    lm.sweep(PROBLEM, {"q": learner(0.7)}, [0.1, 0.2], [5, np.inf], range(100, 133), 345, 5)
+    lm.sweep(PROBLEM, {"q": learner(0.7)}, [0.1, 0.2], [5, np.inf], range(100, 133), 345, 40)
     assert len(traces) == before > 0
 
 

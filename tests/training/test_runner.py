@@ -21,8 +21,6 @@ from lmdpjax.training.scores import Scores
 from lmdpjax.training.task import Task, padded_alike
 from tests.problems import chain, chain_value, star
 
-pytestmark = pytest.mark.optimised
-
 CPU = jax.devices("cpu")[0]
 STOPS = np.array([150, 3000])
 
@@ -47,6 +45,7 @@ def assert_same_bits(left, right):
         np.testing.assert_array_equal(one, other, strict=True)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("learner", ["passive-z", "greedy-z", "q-learning"])
 def test_a_run_goes_on_the_same_with_padding_which_shares_the_compiled_loop(learner):
     uneven = [chain(n, 0.3).replace(start=np.arange(n + 1) / (n * (n + 1) / 2)) for n in (40, 70)]
@@ -69,6 +68,7 @@ def test_only_problems_of_similar_size_and_equal_width_are_padded_alike():
     assert capacities == [10, 100, 100, 10, 4, 91]
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("learner", ["passive-z", "greedy-z"])
 def test_plain_floats_give_the_bits_of_wide_ones(learner, bits):
     task, plain = Task(chain(40, 0.3)), as_learner(learner)
@@ -80,6 +80,7 @@ def test_plain_floats_give_the_bits_of_wide_ones(learner, bits):
     assert_same_bits(*(finish(runner, started(runner)) for runner in runners))
 
 
+@pytest.mark.optimised
 def test_wide_floats_take_over_when_z_leaves_the_range():
     runner = runner_of(Task(chain(40, 8.0)), "passive-z")
     runs = started(runner, rate=1.0)
@@ -94,6 +95,7 @@ def test_wide_floats_take_over_when_z_leaves_the_range():
     np.testing.assert_allclose(value / 8, np.round(value / 8), atol=1e-9)
 
 
+@pytest.mark.optimised
 def test_the_accelerator_s_blocks_give_the_same_run_as_the_cpu_s_lanes():
     runner = runner_of(Task(chain(40, 0.3)), "greedy-z")
     learner, _, *rest = runner.arguments(started(runner), 1, 0, STOPS[-1], for_loops(CPU), 1)
