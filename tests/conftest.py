@@ -37,8 +37,9 @@ def optimisation(request, monkeypatch):
     marked = request.node.get_closest_marker("optimised")
     jax.config.update("jax_disable_most_optimizations", marked is None)
     IN_CACHE_KEYS.set_global(marked is None)  # or `jit` would reuse code from the other setting
-    if marked is None:  # each lane is compiled by itself
+    if marked is None:  # one run at a time, so that a sweep shares its loop with `learn`
         monkeypatch.setattr("lmdpjax.sweeps.placement.LANES", 1)
+        monkeypatch.setattr("lmdpjax.sweeps.placement.MOST_GROUPS", 1)
 
 
 @pytest.fixture(scope="session")

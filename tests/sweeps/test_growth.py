@@ -89,6 +89,7 @@ def test_a_count_of_records_keeps_the_saved_steps(tmp_path):
         assert longer["step"].values.tolist() == [*saved, 1400]
 
 
+@pytest.mark.optimised
 def test_a_kill_at_any_write_while_it_grows_loses_nothing(tmp_path, monkeypatch):
     larger = FIRST | {"seeds": 4, "steps": 700}
     start = FIRST | {"steps": 300, "record": FIRST["record"][:-1]}

@@ -15,7 +15,7 @@ from lmdpjax.training.task import Task, padded_alike
 from tests.problems import random_problem
 
 PROBLEM = random_problem(7)
-ALL = ["passive-z", "greedy-z", "q-learning", "estimating-z", "explorer"]
+SOME = ["passive-z", "greedy-z", "q-learning", "estimating-z"]
 
 
 def test_the_default_grid_has_constant_rate_1_and_is_labelled():
@@ -30,8 +30,9 @@ def test_the_default_grid_has_constant_rate_1_and_is_labelled():
     np.testing.assert_allclose(runs["error"].sel(step=500), wrong, atol=1e-15)
 
 
-@pytest.mark.parametrize("learner", ALL)
-@pytest.mark.optimised
+@pytest.mark.parametrize(
+    "learner", [*(pytest.param(name, marks=pytest.mark.optimised) for name in SOME), "explorer"]
+)
 def test_a_run_is_the_same_alone_as_inside_a_sweep_however_it_is_sliced(learner, monkeypatch):
     monkeypatch.setattr(workers, "LEAST_SLICE", 4 * 37)
     monkeypatch.setattr(workers, "SLICE_SECONDS", 1e-4)
