@@ -9,7 +9,7 @@ from scipy.sparse import csgraph, linalg
 from scipy.special import logsumexp
 
 import lmdpjax as lm
-from benchmarks.harness import Trial, moving_ai
+from benchmarks.harness import TUNED, Trial, moving_ai
 
 GOALS = {"maze-32-32-2": (31, 31), "den312d": (78, 62), "Berlin_0_256": (255, 255)}
 SMALL, MEDIUM, LARGE = GOALS
@@ -54,8 +54,11 @@ class Plain:
         live = per_edge * np.repeat(~self.terminal, self.degree)
         return sparse.csr_array((live, self.passive.indices, self.passive.indptr))
 
-    def solve(self, matrix, right):
-        return linalg.spsolve((sparse.eye_array(self.size) - matrix).tocsc(), right)
+
+def factorise(matrix, diagonal=1.0):
+    """A solver for diagonal · I − matrix. SuperLU is handed the transpose, as it is stored."""
+    shifted = diagonal * sparse.eye_array(matrix.shape[0], format="csr") - matrix
+    return partial(linalg.splu(shifted.T, **TUNED).solve, trans="T")
 
 
 def same_values(ours, **peers):
@@ -92,7 +95,7 @@ def discounted(name):
             ahead, policy = plain.backup(DISCOUNT * value)
             if np.abs(ahead - value).max() < 1e-10:
                 return value
-            value = value + plain.solve(DISCOUNT * policy(), ahead - value)
+            value = value + factorise(DISCOUNT * policy())(ahead - value)
 
     def sweeps():
         last, value = np.inf, np.zeros(plain.size)
@@ -108,7 +111,7 @@ def discounted(name):
 def average_cost(name):
     problem = connected_walk(name, 0, 1, None)
     plain = Plain(problem)
-    weighted = (sparse.diags_array(np.exp(-plain.cost)) @ plain.passive).tocsc()
+    weighted = (sparse.diags_array(np.exp(-plain.cost)) @ plain.passive).tocsr()
 
     def arpack():
         (root,), vector = linalg.eigs(weighted, 1, v0=np.ones(plain.size))
@@ -119,11 +122,10 @@ def average_cost(name):
     def inverse_iteration():
         """ARPACK's eigenvalue, then solves that also get the small entries of its vector right."""
         gain, value = arpack()
-        shifted = np.exp(-gain) * (1 + 1e-9) * sparse.eye_array(plain.size) - weighted
-        factors = linalg.splu(shifted.tocsc(), diag_pivot_thresh=0)
+        solve = factorise(weighted, np.exp(-gain) * (1 + 1e-9))
         z = 1.0 * (value == 0)
         for _ in range(3):
-            z = factors.solve(z)
+            z = solve(z)
         return gain, np.log(z.max()) - np.log(z)
 
     def check(ours, eigs, **peers):
@@ -140,14 +142,12 @@ def risk_sensitive(name):
     problem = walk(name, 0.1)
     plain = Plain(problem)
 
-    def spsolve():
+    def splu():
         weight = plain.passive.data * np.repeat(np.exp((RISK - 1) * plain.cost), plain.degree)
         with np.errstate(divide="ignore"):
-            return np.log(np.abs(plain.solve(plain.matrix(weight), 1.0 * plain.terminal))) / (
-                RISK - 1
-            )
+            return np.log(factorise(plain.matrix(weight))(1.0 * plain.terminal)) / (RISK - 1)
 
-    return Trial(lambda: lm.solve_risk_sensitive(problem, RISK), {"spsolve": spsolve}, same_values)
+    return Trial(lambda: lm.solve_risk_sensitive(problem, RISK), {"splu": splu}, same_values)
 
 
 def composition(name):
@@ -262,12 +262,12 @@ def value_iteration(name):
 
 def policy_iteration(name):
     mdp, matrix, cost = slippery(name)
-    states, identity = np.arange(mdp.size), sparse.eye_array(mdp.size)
+    states = np.arange(mdp.size)
 
     def scipy():
         rows = states
         while True:
-            value = linalg.spsolve((identity - DISCOUNT * matrix[rows]).tocsc(), cost[rows])
+            value = factorise(DISCOUNT * matrix[rows])(cost[rows])
             options = (cost + DISCOUNT * (matrix @ value)).reshape(4, -1)
             if (value - options.min(axis=0)).max() < 1e-10:
                 return value
