@@ -137,7 +137,9 @@ def arrows(ax: Axes, heading: np.ndarray, colour: str = "white", **more: Any) ->
         ax.quiver(
             *tails,
             *(_points(ax, cells + heading[tuple(cells.T)]) - tails),
-            color=colour,
+            facecolor=colour,
+            edgecolor="0.15",  # or white would be faint on the lightest cells
+            linewidth=0.3,
             angles="xy",
             scale_units="xy",
             scale=1.35 / every,
