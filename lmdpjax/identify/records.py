@@ -137,9 +137,10 @@ def read_controls(
         raise ValueError(
             'the columns of control may be next states or edges: pass columns="states" or "edges"'
         )
-    entries = sparse.coo_array(given, dtype=np.float64, copy=True)
-    entries.sum_duplicates()
-    entries.eliminate_zeros()
+    rows = sparse.csr_array(given, dtype=np.float64, copy=True)  # COO would sort all its entries
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    entries = rows.tocoo()
     record, column, chance = entries.row, entries.col, entries.data
     if (at := checks.first(~(chance > 0))) is not None:
         raise ValueError(f"the control of record {record[at]} has the probability {chance[at]:g}")

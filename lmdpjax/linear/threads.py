@@ -61,12 +61,12 @@ class ThreadedMatrix:
 
     def __init__(self, matrix: sparse.csr_array) -> None:
         parts = int(np.clip(matrix.nnz // LEAST_SHARE, 1, usable_cores()))
-        cuts = np.searchsorted(matrix.indptr, np.arange(1, parts) * (matrix.nnz // parts))
-        limits = [0, *cuts, matrix.shape[0]]
         self._parts = [matrix]
         if parts > 1:
+            cuts = np.searchsorted(matrix.indptr, np.arange(1, parts) * (matrix.nnz // parts))
+            limits = [0, *cuts, matrix.shape[0]]
             self._parts = [_rows(matrix, *pair) for pair in itertools.pairwise(limits)]
-        self._pool = concurrent.futures.ThreadPoolExecutor(max(parts - 1, 1))
+            self._pool = concurrent.futures.ThreadPoolExecutor(parts - 1)
 
     def __matmul__(self, vector: np.ndarray) -> np.ndarray:
         others = [self._pool.submit(part.dot, vector) for part in self._parts[1:]]
