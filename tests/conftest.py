@@ -35,8 +35,9 @@ def frugal_runtime():
 def optimisation(request, monkeypatch):
     """Compiling is most of the tests' time, and most run too little for optimising to pay."""
     marked = request.node.get_closest_marker("optimised")
-    jax.config.update("jax_disable_most_optimizations", marked is None)
-    IN_CACHE_KEYS.set_global(marked is None)  # or `jit` would reuse code from the other setting
+    quick = marked is None and jax.default_backend() == "cpu"  # a GPU does not support it
+    jax.config.update("jax_disable_most_optimizations", quick)
+    IN_CACHE_KEYS.set_global(quick)  # or `jit` would reuse code from the other setting
     if marked is None:  # one run at a time, so that a sweep shares its loop with `learn`
         monkeypatch.setattr("lmdpjax.sweeps.placement.LANES", 1)
         monkeypatch.setattr("lmdpjax.sweeps.placement.MOST_GROUPS", 1)

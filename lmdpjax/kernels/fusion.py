@@ -5,6 +5,7 @@ step. An experimental attribute makes it emit a call as one function instead. XL
 that it cannot emit so, such as one that sorts or uses a library. Results are the same either way.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +18,16 @@ EVEN = 96
 # Where the processor has 512-bit vectors, they halve the cost of random numbers. Do not add
 # xla_cpu_copy_insertion_use_region_analysis: it has been seen to drop copies that are needed.
 LOOP_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
-# For code that runs briefly, where unrolling and vectorising take far longer than they save.
-QUICK_OPTIONS = {"xla_backend_optimization_level": 1}
+
+
+@functools.cache
+def quick_jit(function: Callable[..., Any], platform: str, static: tuple[int, ...] = ()) -> Any:
+    """`jit` for code that runs briefly, where unrolling and vectorising cost more than they save.
+
+    Only for a CPU is it optimised less: XLA's GPU backend supports no level below 2.
+    """
+    options = {"xla_backend_optimization_level": 1} if platform == "cpu" else None
+    return jax.jit(function, static_argnums=static, compiler_options=options)
 
 
 def computed_once[Tree](results: Tree) -> Tree:

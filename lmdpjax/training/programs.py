@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lmdpjax.kernels import wide
-from lmdpjax.kernels.fusion import LOOP_OPTIONS, QUICK_OPTIONS, fused
+from lmdpjax.kernels.fusion import LOOP_OPTIONS, fused
 from lmdpjax.training import loop
 from lmdpjax.training.loop import Run
 from lmdpjax.training.protocol import Learner
@@ -15,17 +15,13 @@ from lmdpjax.training.schedules import Schedule, half_life_schedule
 from lmdpjax.training.task import Setup
 
 
-# Apart from `start`, so that all learners and problems share them.
-@functools.partial(jax.jit, compiler_options=QUICK_OPTIONS)
 def seeds_of_numbers(numbers: Array) -> Array:
+    """For `quick_jit`. It is apart from `start`, so that all learners and problems share it."""
     return jax.vmap(lambda number: loop.seeds_of(jax.random.key(number)))(numbers)
 
 
-seeds_of_key = jax.jit(loop.seeds_of, compiler_options=QUICK_OPTIONS)
-
-
-@functools.partial(jax.jit, static_argnums=0, compiler_options=QUICK_OPTIONS)
 def start(learner: Learner, setup: Setup, seeds: Array, schedules: Schedule) -> Run:
+    """For `quick_jit`."""
     return jax.vmap(functools.partial(loop.start, learner, setup))(seeds, schedules)
 
 

@@ -15,6 +15,7 @@ from lmdpjax.files import fingerprint
 from lmdpjax.kernels import wide
 from lmdpjax.kernels.clients import for_loops, unshared
 from lmdpjax.kernels.devices import host_cpu
+from lmdpjax.kernels.fusion import quick_jit
 from lmdpjax.kernels.inspection import Program
 from lmdpjax.training import loop, programs
 from lmdpjax.training.fast_path import inspect_once
@@ -91,14 +92,15 @@ class Runner:
             check_half_life(rate, half_life, self.schedule_span(0)[1])
         schedules = half_life_schedule(rounded(rate), rounded(half_life))
         setup = self._on(for_loops(device), plain=self._plain is not None)
-        seeds = programs.seeds_of_numbers(jax.device_put(rounded(seed), for_loops(device)))
-        return programs.start(self.learner, setup, seeds, schedules)
+        numbers = jax.device_put(rounded(seed), for_loops(device))
+        seeds = quick_jit(programs.seeds_of_numbers, device.platform)(numbers)
+        return _start_on(device.platform)(self.learner, setup, seeds, schedules)
 
     def start_one(self, key: Array, schedule: Schedule, memory: Any, device: jax.Device) -> Run:
         """A stack of one run, which begins with `memory` unless that is None."""
         setup = self._on(for_loops(device), plain=self._plain is not None and memory is None)
-        seeds = programs.seeds_of_key(jax.device_put(key, for_loops(device)))
-        runs = programs.start(self.learner, setup, *_stack_of_one((seeds, schedule)))
+        seeds = quick_jit(loop.seeds_of, device.platform)(jax.device_put(key, for_loops(device)))
+        runs = _start_on(device.platform)(self.learner, setup, *_stack_of_one((seeds, schedule)))
         if memory is None:
             return runs
         return self._place(runs._replace(memory=_stack_of_one(memory)), device)
@@ -249,7 +251,7 @@ class Runner:
     def _shapes(self, setup: Setup) -> Run:
         """A stack of one run, as shapes and types."""
         one = np.ones(1, float_type())
-        return programs.start.eval_shape(
+        return _start_on("cpu").eval_shape(
             self.learner, setup, np.ones((1, 5), np.uint32), half_life_schedule(one, one)
         )
 
@@ -258,6 +260,10 @@ class Runner:
         if self.task.capacity == self.task.problem.size:
             return self.setup
         return self._unpadded.setup(self.learner, self.setup.scores)
+
+
+def _start_on(platform: str) -> Any:
+    return quick_jit(programs.start, platform, static=(0,))
 
 
 def _corner(shape: tuple[int, ...]) -> tuple[slice, ...]:
