@@ -9,6 +9,7 @@ from scipy import sparse
 import lmdpjax as lm
 
 NO_NOISE = 1e-30  # lost in rounding, and shares its compiled loop with real noise
+SHARED_SIZE = 31  # that of chain(30, cost): with spare states, a smaller problem shares its loops
 
 
 def chain_matrix(n):

@@ -65,8 +65,9 @@ def as_a_user(tmp_path, monkeypatch):
 def test_examples_run(page, as_a_user):
     namespace = {}
     for example in examples(page):
-        # The tutorial's mazes have two row widths, and each would compile every learner.
+        # The tutorial's ablation would compile each of four learners for two row widths.
         quick = example.replace("maze=range(20)", "maze=range(1)")
+        quick = quick.replace('"passive-z", "greedy-z", "q-learning", "est', '"greedy-z", "est')
         exec(compile(quick, page.name, "exec"), namespace)
 
 

@@ -7,7 +7,7 @@ from jax.scipy.special import xlogy
 import lmdpjax as lm
 from lmdpjax.arrays import to_host
 from lmdpjax.learners import estimating_z
-from tests.problems import NO_NOISE, chain, random_problem
+from tests.problems import NO_NOISE, SHARED_SIZE, chain, random_problem
 
 KEY = jax.random.key(0)
 BLIND = ["estimating-z", "explorer"]
@@ -148,7 +148,9 @@ def test_controls_that_never_vary_never_count_as_identifying():
 @pytest.mark.parametrize("learner", ["greedy-z", "passive-z", "estimating-z"])
 def test_the_cost_paid_is_that_of_the_policy_followed(learner, float32):
     """Every episode is one step from state 2, so a step costs the policy's total from there."""
-    problem = lm.LMDP.from_edges([2, 2], [0, 1], terminal=[0, 1], cost=[0, 2, 1])
+    problem = lm.LMDP.from_edges(
+        [2, 2], [0, 1], terminal=[0, 1], cost=np.resize([0, 2, 1], SHARED_SIZE)
+    )
     paid = lm.learn(KEY, problem, learner, 10**6, 1.0, record=1, paid=True).scores["paid"][0]
     np.testing.assert_allclose(paid / 1e6, 2 if learner == "passive-z" else 1.5662191695, rtol=2e-3)
 

@@ -1,5 +1,7 @@
 """`learn`: its memory, its schedules, simulators, and what it refuses."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 import lmdpjax as lm
 from lmdpjax.arrays import to_host
 from lmdpjax.learners import half_life_schedule, passive_z, q_learning
-from tests.problems import chain, exact_value, random_problem
+from tests.problems import SHARED_SIZE, chain, exact_value, random_problem
 
 KEY = jax.random.key(0)
 PROBLEM = random_problem(3)
@@ -172,18 +174,19 @@ def test_rates_that_float32_would_round_away_are_refused(float32):
 def test_a_goal_set_later_on_unnormalised_weights_is_learned(name):
     around = np.arange(5)
     edges = np.tile(around, 2), np.r_[around - 1, around + 1] % 5
-    problem = lm.LMDP.from_edges(*edges, 2.0, passive=1.0, normalise=False).with_goal(2)
+    ring = functools.partial(lm.LMDP.from_edges, *edges, normalise=False, size=SHARED_SIZE)
+    problem = ring(2.0, passive=1.0).with_goal(2)
     learner = lm.learners.policy_z(np.full(10, 0.5)) if name == "policy-z" else name
     learned = lm.learn(KEY, problem, learner, 200_000, record=1)
     # Next to the goal z = g (1 + far), and beyond that far = g (z + far).
     gain = np.exp(-2)
     near = gain / (1 - gain**2 / (1 - gain))
     expected = -np.log([near * gain / (1 - gain), near, 1, near, near * gain / (1 - gain)])
-    np.testing.assert_allclose(learned.value, expected, rtol=0.03)
+    np.testing.assert_allclose(learned.value[:5], expected, rtol=0.03)
     if learned.model is not None:
-        np.testing.assert_allclose(lm.solve(learned.model).value, expected)
+        np.testing.assert_allclose(lm.solve(learned.model).value[:5], expected)
         weights = np.random.default_rng(0).uniform(0.2, 2, 10)
-        uneven = lm.LMDP.from_edges(*edges, passive=weights, cost=2, normalise=False).with_goal(2)
+        uneven = ring(passive=weights, cost=2).with_goal(2)
         learned, exact = lm.learn(KEY, uneven, learner, 3000, record=1), lm.solve(uneven).value
-        np.testing.assert_allclose(learned.value, exact, atol=0.02)
-        np.testing.assert_allclose(lm.solve(learned.model).value, exact, atol=0.02)
+        for value in (learned.value, lm.solve(learned.model).value):
+            np.testing.assert_allclose(value[:5], exact[:5], atol=0.02)

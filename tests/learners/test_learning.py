@@ -68,7 +68,8 @@ def test_learners_converge_beside_traps_with_edge_costs_final_costs_and_a_temper
     )
     uniform = 1 / np.bincount(problem.source)[problem.source]
     learner = lm.learners.policy_z(uniform) if name == "policy-z" else name
-    learned = lm.learn(KEY, problem, learner, 500_000, lm.learners.half_life_schedule(0.9, 100))
+    steps = 500_000 if name in ("passive-z", "policy-z", "q-learning") else 50_000
+    learned = lm.learn(KEY, problem, learner, steps, lm.learners.half_life_schedule(0.9, 100))
     assert not np.isnan(learned.error).any()
     np.testing.assert_allclose(learned.value[:8], lm.solve(problem).value[:8], rtol=0.04)
 

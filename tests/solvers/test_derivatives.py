@@ -187,7 +187,6 @@ THREADS = """
 import concurrent.futures, os, sys
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
 import jax, numpy as np, lmdpjax as lm
-jax.config.update("jax_disable_most_optimizations", True)
 with jax.enable_x64(True):  # for this thread alone, while the input is still being computed
     problem = lm.worlds.random_walk(np.ones((150, 150), bool), (0, 0)).problem
     assert jax.jit(lambda c: lm.solve(problem.replace(cost=c)))(problem.cost * 2).converged

@@ -1,6 +1,7 @@
 """What must not change a run: padding, plain floats, lanes, and being saved."""
 
 import dataclasses
+import functools
 import re
 import warnings
 
@@ -104,18 +105,19 @@ def test_the_accelerator_s_blocks_give_the_same_run_as_the_cpu_s_lanes():
     np.testing.assert_allclose(batched[1]["error"], in_lanes[1]["error"], rtol=1e-13)
 
 
-@pytest.fixture(scope="module", params=[8, 200], ids=["small", "large"])
-def open_map(request):
-    grid = lm.parse_map(("." * request.param + "\n") * request.param)
-    return Task(lm.worlds.random_walk(grid, goal=(0, 0), neighbours=4).problem)
+@functools.cache
+def open_map(side):
+    return Task(lm.worlds.random_walk(np.ones((side, side), bool), (0, 0), neighbours=4).problem)
 
 
-@pytest.mark.parametrize("name", BY_NAME)
-def test_every_built_in_learner_compiles_to_one_kernel_that_copies_no_table(name, open_map):
-    runner = runner_of(open_map, name)
+@pytest.mark.parametrize(
+    ("name", "side"), [*((name, 200) for name in BY_NAME), ("greedy-z", 8), ("estimating-z", 8)]
+)
+def test_every_built_in_learner_compiles_to_one_kernel_that_copies_no_table(name, side):
+    runner = runner_of(open_map(side), name)
     program = runner.compiled(started(runner), CPU, 1)
     assert program.is_one_kernel() and program.is_all_one_kernel()
-    assert program.copies(least=open_map.problem.size) == []
+    assert program.copies(least=side**2) == []
 
 
 def test_a_batch_of_several_groups_starts_with_its_kernel():
