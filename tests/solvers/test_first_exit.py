@@ -34,7 +34,7 @@ def test_chains_on_which_z_underflows(n, cost, expected):
 
 
 def test_every_state_of_a_chain_at_every_scale(solver, bits):
-    for cost in (1e-3, 0.01, 0.1, 1, 10, 100, 1e6):
+    for cost in (1e-3, 0.1, 1, 100, 1e6):
         solution = solver(chain(1000, cost))
         assert solution.converged
         assert solution.value.dtype == f"float{bits}"

@@ -47,8 +47,8 @@ def assert_same_bits(left, right):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("learner", ["passive-z", "greedy-z", "q-learning"])
-def test_a_run_goes_on_the_same_with_padding_which_shares_the_compiled_loop(learner):
+def test_a_run_goes_on_the_same_with_padding_which_shares_the_compiled_loop():
+    learner = "greedy-z"  # tests/sweeps pads the others
     uneven = [chain(n, 0.3).replace(start=np.arange(n + 1) / (n * (n + 1) / 2)) for n in (40, 70)]
     alone = runner_of(Task(uneven[0]), learner, "regret")
     padded, larger = (
