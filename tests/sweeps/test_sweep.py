@@ -10,6 +10,7 @@ import xarray
 import lmdpjax as lm
 from lmdpjax.sweeps import workers
 from lmdpjax.sweeps.placement import Placement
+from lmdpjax.training.programs import advance_groups
 from lmdpjax.training.runner import Runner
 from lmdpjax.training.task import Task, padded_alike
 from tests.problems import random_problem
@@ -72,6 +73,7 @@ def test_padding_changes_no_run_of_a_blind_learner(learner):
         np.testing.assert_allclose(together[score].sel(problem="small"), alone[score], rtol=1e-12)
 
 
+@pytest.mark.optimised
 def test_new_rates_seeds_steps_records_and_settings_do_not_recompile():
     traces, inner = [], lm.learners.q_learning()
 
@@ -86,9 +88,10 @@ def test_new_rates_seeds_steps_records_and_settings_do_not_recompile():
         )
 
     lm.sweep(PROBLEM, {"q": learner(0.1)}, 1, 10, 70, 100, 5)
-    before = len(traces)
+    before, compiled = len(traces), advance_groups._cache_size()
     lm.sweep(PROBLEM, {"q": learner(0.7)}, [0.1, 0.2], [5, np.inf], range(100, 133), 345, 40)
     assert len(traces) == before > 0
+    assert advance_groups._cache_size() == compiled  # a new loop can reuse the traced step
 
 
 @pytest.mark.filterwarnings("ignore:this learner misses the fast path")
