@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import jax
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 import lmdpjax as lm
 
@@ -37,6 +39,11 @@ class Trial:
     # For a peer too slow to do the whole job: the share that it does. Its time is scaled up.
     shares: dict[str, float] = dataclasses.field(default_factory=dict)
     own_process: bool = True  # whether our call runs here, so that its memory is measured
+
+
+def transposed_factors(matrix, diagonal=1.0):
+    """Of diagonal · I − matrix. SuperLU is handed the transpose, which needs no conversion."""
+    return splu((diagonal * sparse.eye_array(matrix.shape[0], format="csr") - matrix).T, **TUNED)
 
 
 def moving_ai(name):

@@ -6,19 +6,17 @@ from functools import partial
 import jax
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 import lmdpjax as lm
-from benchmarks.harness import TUNED, Trial, moving_ai
+from benchmarks.harness import Trial, moving_ai, transposed_factors
 from lmdpjax import LMDP, solve
 
 MAPS = ["brc202d", "Berlin_0_256", "Boston_0_512", "maze512-1-0", "maze512-32-0", "Paris_0_1024"]
 
 
 def factorise(passive, gain):
-    """Of I − diag(gain) P. SuperLU is handed the transpose, which needs no conversion."""
-    matrix = sparse.eye_array(gain.size, format="csr") - sparse.diags_array(gain) @ passive
-    return splu(matrix.T, **TUNED)
+    """Of I − diag(gain) P, transposed."""
+    return transposed_factors(sparse.diags_array(gain) @ passive)
 
 
 def desirability(passive, cost, goal):

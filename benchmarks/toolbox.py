@@ -9,7 +9,7 @@ from scipy.sparse import csgraph, linalg
 from scipy.special import logsumexp
 
 import lmdpjax as lm
-from benchmarks.harness import TUNED, Trial, moving_ai
+from benchmarks.harness import Trial, moving_ai, transposed_factors
 
 GOALS = {"maze-32-32-2": (31, 31), "den312d": (78, 62), "Berlin_0_256": (255, 255)}
 SMALL, MEDIUM, LARGE = GOALS
@@ -56,9 +56,8 @@ class Plain:
 
 
 def factorise(matrix, diagonal=1.0):
-    """A solver for diagonal · I − matrix. SuperLU is handed the transpose, as it is stored."""
-    shifted = diagonal * sparse.eye_array(matrix.shape[0], format="csr") - matrix
-    return partial(linalg.splu(shifted.T, **TUNED).solve, trans="T")
+    """A solver for diagonal · I − matrix."""
+    return partial(transposed_factors(matrix, diagonal).solve, trans="T")
 
 
 def same_values(ours, **peers):
